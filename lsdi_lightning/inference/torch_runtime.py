@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from lsdi_lightning.blocks.conv import Conv
 from lsdi_lightning.card import ModelCard
 from lsdi_lightning.checkpoint import read_checkpoint
 from lsdi_lightning.errors import LsdiError
@@ -22,6 +23,9 @@ class TorchRuntime(DenseRuntime):
     def __init__(self, detector: Detector, card: ModelCard, device: torch.device | str = "cpu") -> None:
         self.card, self.device = card, torch.device(device)
         self.detector = folded(detector).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for layer in self.detector.modules():
+            if type(layer) is Conv and isinstance(layer.activation, torch.nn.SiLU):
+                layer.activation.inplace = True  # nothing else reads its input, and a copy costs a tenth of the time
 
     def dense(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
