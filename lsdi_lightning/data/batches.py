@@ -69,6 +69,9 @@ class TrainingBatches:
     def __len__(self) -> int:
         return math.ceil(len(self.samples) / self.batch_size)
 
+    def input_size(self, epoch: int) -> tuple[int, int]:
+        return self.augment.input_size(self.card.image_size, epoch, self.position().epochs)
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, first, epochs = self.position()
         # The last batch is filled from the first, since BatchNorm is misled by a small one.
@@ -76,7 +79,7 @@ class TrainingBatches:
         order = np.resize(order, (len(self), self.batch_size))
         is_mixed = epoch < epochs - self.augment.mosaic_off_epochs
         mosaic, mixup = self.augment.mosaic * is_mixed, self.augment.mixup * is_mixed
-        size = self.augment.input_size(self.card.image_size, epoch, epochs)
+        size = self.input_size(epoch)
         own = np.array_split(np.arange(self.batch_size), self.ranks)[self.rank]
 
         def make(step: int) -> dict[str, Any]:

@@ -3,12 +3,15 @@
 import logging
 import math
 import time
+from statistics import fmean
 from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import Callback, ProgressBar
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
+
+from lsdi_lightning.data.batches import TrainingBatches
 
 log = logging.getLogger(__name__)
 COLUMNS = {"train/loss": "loss", "val/map50": "mAP50", "val/map": "mAP50-95", "val/precision": "P", "val/recall": "R"}
@@ -71,11 +74,20 @@ class EpochLine(Callback):
             figures += f"  ({skipped} non-finite steps skipped so far)"
         epochs = _planned_epochs(trainer)
         taken = time.monotonic() - self.started
-        left = taken / (epoch - self.first_epoch) * (epochs - epoch)
+        batches: Any = trainer.train_dataloader
+        left = taken * _work(batches, range(epoch, epochs)) / _work(batches, range(self.first_epoch, epoch))
+        if (size := batches.input_size(epoch - 1)) != module.card.image_size:
+            figures += "  (trained at {}x{})".format(*size)  # the scores, which are at full size, lag until it grows
         times = f"[{tqdm.format_interval(taken)}, {tqdm.format_interval(left)} left]"
         if trainer.is_global_zero:
             with logging_redirect_tqdm([logging.getLogger("lsdi_lightning")]):
                 log.info("epoch %*d/%d  %s  %s", len(str(epochs)), epoch, epochs, figures, times)
+
+
+def _work(batches: TrainingBatches, epochs: range) -> float:
+    """Inputs grow through a run. About a quarter of a full-size step costs the same at any size."""
+    areas = [math.prod(batches.input_size(epoch)) for epoch in epochs[:: 1 + len(epochs) // 100]]
+    return len(epochs) * (fmean(areas or [0]) + math.prod(batches.card.image_size) / 3)
 
 
 def _planned_epochs(trainer: Trainer) -> int:

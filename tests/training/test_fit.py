@@ -1,5 +1,7 @@
 import re
 import shutil
+from itertools import count
+from types import SimpleNamespace
 
 import lightning
 import pytest
@@ -10,7 +12,8 @@ from tiny import TINY_MODEL, TINY_SIZE
 
 from lsdi_lightning import DetectionDataModule, DetectionModule, LsdiError, load, validate
 from lsdi_lightning.cli import main
-from lsdi_lightning.training import memory_check
+from lsdi_lightning.data.batches import TrainingBatches
+from lsdi_lightning.training import memory_check, progress
 from lsdi_lightning.training.command_line import to_arguments
 from lsdi_lightning.training.fit import fit
 
@@ -43,6 +46,16 @@ def test_the_command_fills_a_new_folder_and_prints_only_results(options, tmp_pat
     assert "mAP50-95" in printed.out and "epoch 1/1" in printed.err and "epoch" not in printed.out
     board = EventAccumulator(str(folder / "logs/tensorboard")).Reload()
     assert board.Scalars("train/loss")[0].value == pytest.approx(float(logged(folder, "train/loss")[0][0]))
+
+
+def test_the_epoch_line_allows_for_inputs_that_grow(options, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(step=70).__next__))
+    monkeypatch.setattr(TrainingBatches, "input_size", lambda self, epoch: (64, 64) if epoch == 0 else (128, 128))
+    with caplog.at_level("INFO", "lsdi_lightning"):
+        fit(**options(data={"image_size": 128}, trainer={"max_epochs": 2}))
+    first, second = (line for line in caplog.messages if line.startswith("epoch"))
+    # A quarter of the area costs 1/4 + 1/3, and all of it 1 + 1/3: 7 to 16.
+    assert first.endswith("(trained at 64x64)  [01:10, 02:40 left]") and "trained at" not in second
 
 
 def test_config_yaml_repeats_the_run_and_the_seed_changes_it(whole_run, tmp_path, monkeypatch):
