@@ -31,7 +31,7 @@ def fill_in_models(options: argparse.Namespace, part: str) -> None:
     options.weights = options.weights or options.work / "fast-0/best.ckpt"
     options.peer_weights = options.peer_weights or options.work / "peer-0/weights/best.pt"
     if part == "latency" and not options.fastest_weights:
-        prune = ["prune", "--weights", options.weights, "--speedup=3", "--trainer.max_epochs=10"]
+        prune = ["prune", "--weights", options.weights, "--speedup=6", "--trainer.max_epochs=10"]
         options.fastest_weights = trained(options, "pruned", *prune)
     if part == "tiles" and not options.tiled_weights:
         fit = ["fit", "--config=pcb", "--config=models/yolo11", "--data.root", options.data / "pku-market-pcb"]
