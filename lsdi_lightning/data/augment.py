@@ -74,7 +74,7 @@ class Augmentation:
 
     def input_size(self, full: tuple[int, int], epoch: int, epochs: float) -> tuple[int, int]:
         """The size of an epoch's inputs. Small ones teach the first lessons as well, and cost much less."""
-        grown = min(1.0, (epoch + 1) / (GROWN_AT * epochs + 1)) if 2 < epochs < math.inf else 1.0
+        grown = min(1.0, (epoch + 1) / (GROWN_AT * int(epochs) + 1)) if 3 <= epochs < math.inf else 1.0
         share = self.start_size + (1 - self.start_size) * grown
         height, width = (min(side, max(LEAST_INPUT, STRIDE * round(side * share / STRIDE))) for side in full)
         return height, width

@@ -167,5 +167,6 @@ class DetectionDataModule(LightningDataModule):
         if self.trainer is None:
             return Position(0, 0, math.inf)
         done = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
-        epochs = self.trainer.max_epochs
-        return Position(self.trainer.current_epoch, done, epochs if epochs and epochs > 0 else math.inf)
+        by_steps = self.trainer.max_steps * self.trainer.accumulate_grad_batches / self.trainer.num_training_batches
+        limits = [limit for limit in (self.trainer.max_epochs or 0, by_steps) if limit > 0]
+        return Position(self.trainer.current_epoch, done, min(limits, default=math.inf))

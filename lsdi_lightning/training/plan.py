@@ -38,13 +38,14 @@ def describe_plan(data: DetectionDataModule, module: DetectionModule, trainer: N
     counts = ", ".join(f"{len(dataset.split(split))} {split}" for split in SPLITS)
     view = f"tiles of frames resized by {card.tiling.scale}" if card.tiling else "whole images"
     steps = -(-data.samples_per_epoch // data.batch_size)
-    length = f"{trainer.max_epochs} epochs" if trainer.max_epochs else f"{trainer.max_steps} steps, in epochs"
+    by_epochs = trainer.max_epochs and not 0 < trainer.max_steps < trainer.max_epochs * steps
+    length = f"{trainer.max_epochs} epochs" if by_epochs else f"{trainer.max_steps} steps, in epochs"
     lines = [
         f"Data:  {dataset.root} ({dataset.format}): {counts} images; classes {some(card.classes, 12)}",
         f"Input: {card.image_size[0]}x{card.image_size[1]}, {view}; {data.geometry.reason}",
         f"Run:   {length} of {steps} steps, batch {data.batch_size}, {trainer.precision}",
     ]
-    if trainer.max_epochs == data.suggested_epochs:
+    if by_epochs and trainer.max_epochs == data.suggested_epochs:
         lines[-1] += "; long enough for a model to settle on this many images"
     if card.window:
         lines.insert(2, f"       16-bit values from {card.window[0]} to {card.window[1]} span black to white")

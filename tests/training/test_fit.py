@@ -7,11 +7,13 @@ import lightning
 import pytest
 import torch
 from interruptions import assert_same_weights, logged
+from lightning.pytorch.callbacks import LambdaCallback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import TINY_MODEL, TINY_SIZE
 
 from lsdi_lightning import DetectionDataModule, DetectionModule, LsdiError, load, validate
 from lsdi_lightning.cli import main
+from lsdi_lightning.data import defaults
 from lsdi_lightning.data.batches import TrainingBatches
 from lsdi_lightning.training import memory_check, progress
 from lsdi_lightning.training.command_line import to_arguments
@@ -46,6 +48,16 @@ def test_the_command_fills_a_new_folder_and_prints_only_results(options, tmp_pat
     assert "mAP50-95" in printed.out and "epoch 1/1" in printed.err and "epoch" not in printed.out
     board = EventAccumulator(str(folder / "logs/tensorboard")).Reload()
     assert board.Scalars("train/loss")[0].value == pytest.approx(float(logged(folder, "train/loss")[0][0]))
+
+
+@pytest.mark.parametrize("limits", [{"max_epochs": 4}, {"max_epochs": 60, "max_steps": 4}, {"max_steps": 4}])
+def test_inputs_reach_their_full_size_whichever_limit_ends_the_run(options, monkeypatch, limits):
+    monkeypatch.setattr(defaults, "least_start_size", lambda *_: 0.0)
+    sides = []
+    spy = LambdaCallback(on_train_batch_start=lambda trainer, module, batch, index: sides.append(batch["size"][0]))
+    trainer = {"max_epochs": -1, "limit_train_batches": 1, "check_val_every_n_epoch": 4} | limits
+    fit(callbacks=[spy], **options(data={"image_size": 256}, trainer=trainer))
+    assert sides == [160, 192, 224, 256]
 
 
 def test_the_epoch_line_allows_for_inputs_that_grow(options, monkeypatch, caplog):
