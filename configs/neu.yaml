@@ -1,12 +1,13 @@
 # YOLO-LSDI on NEU-DET. Without --data.root, the set is downloaded once.
+# LDConv has nine taps here, which learn sooner than the six of models/lsdi.
 data:
   preset: neu-det
   classes: [crazing, inclusion, patches, pitted_surface, rolled-in_scale, scratches]
   image_size: 224
   batch_size: 16
 model:
-  backbone: {name: yolo11, downsample: ldconv, pool: amsppf, attention: dsam}
-  neck: {name: pan, downsample: ldconv}
+  backbone: {name: yolo11, downsample: {name: ldconv, taps: 9}, pool: amsppf, attention: dsam}
+  neck: {name: pan, downsample: {name: ldconv, taps: 9}}
   box_loss: inner_ciou
 trainer:
   max_epochs: 60

@@ -13,8 +13,8 @@ variants:
   4 LDConv:
     - *plain
     - &ldconv
-      model.backbone.downsample: {name: ldconv, offset_lr: 1.0}
-      model.neck.downsample: {name: ldconv, offset_lr: 1.0}
+      model.backbone.downsample: {name: ldconv, taps: 6, offset_lr: 1.0}
+      model.neck.downsample: {name: ldconv, taps: 6, offset_lr: 1.0}
   5 Inner-CIoU: [*plain, &inner {model.box_loss: inner_ciou}]
   6 AMSPPF + DSAM + LDConv: [*plain, *amsppf, *dsam, *ldconv]
   7 AMSPPF + DSAM + Inner-CIoU: [*plain, *amsppf, *dsam, *inner]

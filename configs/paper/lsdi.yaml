@@ -28,8 +28,8 @@ data:
     min_visible: 0.1
     start_size: 1.0
 model:
-  backbone: {name: yolo11, scale: n, downsample: {name: ldconv, offset_lr: 1.0}, stage: c3k2, pool: amsppf, attention: dsam}
-  neck: {name: pan, fuse: c3k2, downsample: {name: ldconv, offset_lr: 1.0}, join: concat, width: null, stride4: false}
+  backbone: {name: yolo11, scale: n, downsample: {name: ldconv, taps: 6, offset_lr: 1.0}, stage: c3k2, pool: amsppf, attention: dsam}
+  neck: {name: pan, fuse: c3k2, downsample: {name: ldconv, taps: 6, offset_lr: 1.0}, join: concat, width: null, stride4: false}
   head: {name: yolo11, start: reference, box_width: null}
   attach: null
   box_loss: {name: inner_ciou, ratio: 0.7}

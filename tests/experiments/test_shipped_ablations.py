@@ -49,3 +49,10 @@ def test_the_variants_differ_and_one_is_dcl_yolo(name):
     models = models_of(name)
     assert resolve_architecture(**{key: paper[key] for key in SLOTS}) | {"loss": "ciou"} in models
     assert len(set(map(str, models))) == len(models)
+
+
+def test_the_ldconv_ablation_changes_one_thing_at_a_time():
+    found = [[m[part]["downsample"] for part in ("backbone", "neck")] for m in models_of("lsdi-ldconv")]
+    assert all(backbone == neck for backbone, neck in found)
+    rows = [(slot["name"], slot.get("taps"), slot.get("offset_lr")) for slot, _ in found]
+    assert rows == [("ldconv", 6, 0.1), ("conv", None, None), ("ldconv", 6, 0.0), ("ldconv", 9, 0.1)]

@@ -15,6 +15,7 @@ from lsdi_lightning.models.detector import Detector
     ("words", "params", "gflops"),
     [
         ("--config neu --config paper/lsdi", 2_705_860, 6.113),
+        ("--config neu --config models/lsdi --data.image_size 640", 2_705_860, 6.113),
         ("--config neu --config models/yolo11 --data.image_size 640", 2_590_994, 6.315),
         ("--config paper/dcl --data.classes [a,b,c,d]", 1_919_355, 5.469),
     ],
