@@ -17,6 +17,7 @@ from lsdi_lightning.models.detector import Detector
         ("--config neu --config paper/lsdi", 2_705_860, 6.113),
         ("--config neu --config models/lsdi --data.image_size 640", 2_705_860, 6.113),
         ("--config neu --config models/yolo11 --data.image_size 640", 2_590_994, 6.315),
+        ("--config neu-best", 4_025_834, 1.377),
         ("--config paper/dcl --data.classes [a,b,c,d]", 1_919_355, 5.469),
     ],
 )
@@ -24,7 +25,7 @@ def test_a_config_with_classes_needs_no_data(capsys, words, params, gflops):
     assert main(["summary", "--json", *words.split()]) == 0
     cost = json.loads(capsys.readouterr().out)
     assert (cost["params"], cost["gflops"]) == (params, pytest.approx(gflops, abs=0.002))
-    assert cost["gflops_total"] > cost["gflops"]
+    assert (cost["gflops_total"] > cost["gflops"]) == ("neu-best" not in words)  # it alone has no attention
     assert sum(layer["params"] for layer in cost["layers"]) == params
     assert sum(layer["gflops"] for layer in cost["layers"]) == pytest.approx(cost["gflops"])
 
