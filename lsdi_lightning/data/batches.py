@@ -12,6 +12,7 @@ from lsdi_lightning.card import ModelCard
 from lsdi_lightning.data.augment import Augmentation
 from lsdi_lightning.data.cache import ImageCache
 from lsdi_lightning.data.frames import Frame, stack_padded
+from lsdi_lightning.data.position import Position
 from lsdi_lightning.data.records import Record
 from lsdi_lightning.images import resize
 from lsdi_lightning.parallel import prefetch
@@ -19,14 +20,6 @@ from lsdi_lightning.parallel import prefetch
 MAX_CROPS = 8  # cut from one tiled frame in one epoch
 ON_A_BOX = 0.75  # the share of crops that are sure to hold a box
 SCORED_AT_ONCE = 16
-
-
-class Position(NamedTuple):
-    """Where a run stands. `step` counts the batches of this epoch that are done."""
-
-    epoch: int
-    step: int
-    epochs: float
 
 
 class Sample(NamedTuple):

@@ -12,9 +12,10 @@ from lightning import LightningDataModule
 from lsdi_lightning.card import ModelCard
 from lsdi_lightning.data import defaults
 from lsdi_lightning.data.augment import Augmentation
-from lsdi_lightning.data.batches import Position, ScoringBatches, TrainingBatches, crops_per_epoch
+from lsdi_lightning.data.batches import ScoringBatches, TrainingBatches, crops_per_epoch
 from lsdi_lightning.data.cache import ImageCache
 from lsdi_lightning.data.memory import Memory, remember
+from lsdi_lightning.data.position import Position
 from lsdi_lightning.data.reading import DataSource, read_dataset
 from lsdi_lightning.data.records import Dataset, Record
 from lsdi_lightning.errors import LsdiError
@@ -164,9 +165,4 @@ class DetectionDataModule(LightningDataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def _position(self) -> Position:
-        if self.trainer is None:
-            return Position(0, 0, math.inf)
-        done = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
-        by_steps = self.trainer.max_steps * self.trainer.accumulate_grad_batches / self.trainer.num_training_batches
-        limits = [limit for limit in (self.trainer.max_epochs or 0, by_steps) if limit > 0]
-        return Position(self.trainer.current_epoch, done, min(limits, default=math.inf))
+        return Position.of(self.trainer) if self.trainer else Position(0, 0, math.inf)

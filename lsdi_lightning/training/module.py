@@ -16,6 +16,7 @@ from lsdi_lightning.card import ModelCard
 from lsdi_lightning.checkpoint import Checkpoint, describe, read_checkpoint
 from lsdi_lightning.compression.distillation import Teacher, read_teacher
 from lsdi_lightning.data.defaults import MIN_SIDE
+from lsdi_lightning.data.position import Position
 from lsdi_lightning.errors import LsdiError, some
 from lsdi_lightning.evaluation.operating_point import OperatingPoint
 from lsdi_lightning.evaluation.scores import Scores
@@ -221,8 +222,8 @@ class DetectionModule(ScoringModule):
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         trainer, per_epoch = self.trainer, int(self.trainer.num_training_batches)
-        lengths = [(trainer.max_epochs or -1) * per_epoch, trainer.max_steps * trainer.accumulate_grad_batches]
-        position = (self.current_epoch * per_epoch + batch_idx, min(n for n in lengths if n > 0), per_epoch)
+        length = round(Position.of(trainer).epochs * per_epoch)
+        position = (self.current_epoch * per_epoch + batch_idx, length, per_epoch)
         self.schedule.apply(trainer.optimizers[0], *position)
         if nominal := self.hparams["nominal_batch"]:
             full = max(1.0, nominal / self.data.batch_size)

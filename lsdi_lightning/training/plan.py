@@ -7,6 +7,7 @@ from jsonargparse import Namespace
 from lsdi_lightning.checkpoint import read_checkpoint
 from lsdi_lightning.data.audit import too_small
 from lsdi_lightning.data.datamodule import DetectionDataModule
+from lsdi_lightning.data.position import last_epoch
 from lsdi_lightning.data.records import SPLITS
 from lsdi_lightning.errors import some
 from lsdi_lightning.models.cost import count_parameters
@@ -38,7 +39,9 @@ def describe_plan(data: DetectionDataModule, module: DetectionModule, trainer: N
     counts = ", ".join(f"{len(dataset.split(split))} {split}" for split in SPLITS)
     view = f"tiles of frames resized by {card.tiling.scale}" if card.tiling else "whole images"
     steps = -(-data.samples_per_epoch // data.batch_size)
-    by_epochs = trainer.max_epochs and not 0 < trainer.max_steps < trainer.max_epochs * steps
+    by_epochs = trainer.max_epochs == last_epoch(
+        trainer.max_epochs, trainer.max_steps, steps, trainer.accumulate_grad_batches
+    )
     length = f"{trainer.max_epochs} epochs" if by_epochs else f"{trainer.max_steps} steps, in epochs"
     lines = [
         f"Data:  {dataset.root} ({dataset.format}): {counts} images; classes {some(card.classes, 12)}",

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lsdi_lightning.data.batches import TrainingBatches
+from lsdi_lightning.data.position import Position
 
 log = logging.getLogger(__name__)
 COLUMNS = {"train/loss": "loss", "val/map50": "mAP50", "val/map": "mAP50-95", "val/precision": "P", "val/recall": "R"}
@@ -72,7 +73,7 @@ class EpochLine(Callback):
         figures = "  ".join(f"{COLUMNS[key]} {metrics[key]:.3f}" for key in shown)
         if skipped := int(module._guard.skipped):
             figures += f"  ({skipped} non-finite steps skipped so far)"
-        epochs = _planned_epochs(trainer)
+        epochs = math.ceil(Position.of(trainer).epochs)
         taken = time.monotonic() - self.started
         batches: Any = trainer.train_dataloader
         left = taken * _work(batches, range(epoch, epochs)) / _work(batches, range(self.first_epoch, epoch))
@@ -88,11 +89,3 @@ def _work(batches: TrainingBatches, epochs: range) -> float:
     """Inputs grow through a run. About a quarter of a full-size step costs the same at any size."""
     areas = [math.prod(batches.input_size(epoch)) for epoch in epochs[:: 1 + len(epochs) // 100]]
     return len(epochs) * (fmean(areas or [0]) + math.prod(batches.card.image_size) / 3)
-
-
-def _planned_epochs(trainer: Trainer) -> int:
-    limits = [trainer.max_epochs] if trainer.max_epochs and trainer.max_epochs > 0 else []
-    if trainer.max_steps > 0:
-        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        limits.append(trainer.current_epoch + 1 + math.ceil((trainer.max_steps - trainer.global_step) / per_epoch))
-    return min(limits)

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lsdi_lightning.data.augment import Augmentation
-from lsdi_lightning.data.batches import Position
 from lsdi_lightning.data.datamodule import DetectionDataModule
+from lsdi_lightning.data.position import Position
 from lsdi_lightning.errors import LsdiError
 
 NO_COLOUR = {"contrast": 0.0, "brightness": 0.0}

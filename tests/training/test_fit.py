@@ -60,6 +60,31 @@ def test_inputs_reach_their_full_size_whichever_limit_ends_the_run(options, monk
     assert sides == [160, 192, 224, 256]
 
 
+@pytest.mark.parametrize(
+    ("trainer", "model", "batches"),
+    [
+        ({"max_steps": 6, "accumulate_grad_batches": 3}, {}, 12),  # an epoch's four batches make two steps
+        ({"max_steps": 5, "accumulate_grad_batches": 3}, {}, 11),
+        ({"max_steps": 6, "accumulate_grad_batches": 3, "max_epochs": 2}, {}, 8),
+        ({"max_steps": 12}, {"nominal_batch": 8, "schedule": {"warmup_epochs": 1}}, 22),  # 1, 1, then 2 a step
+    ],
+)
+def test_the_rate_runs_out_at_the_last_batch_when_gradients_are_summed(options, caplog, trainer, model, batches):
+    shares = []
+
+    def keep(trainer, *_):
+        group = trainer.optimizers[0].param_groups[0]
+        shares.append(group["lr"] / group["peak_lr"])
+
+    chosen = options(trainer={"max_epochs": 50, "check_val_every_n_epoch": 50} | trainer, model=model)
+    with caplog.at_level("INFO", "lsdi_lightning"):
+        fit(callbacks=[LambdaCallback(on_train_batch_end=keep)], **chosen)
+    assert len(shares) == batches
+    assert shares[-1] == pytest.approx(1 / batches / 0.7)  # it falls over the last 70% of the run
+    epochs = -(-batches // 4)
+    assert [line for line in caplog.messages if line.startswith("epoch")][-1].startswith(f"epoch {epochs}/{epochs}")
+
+
 def test_the_epoch_line_allows_for_inputs_that_grow(options, monkeypatch, caplog):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(step=70).__next__))
     monkeypatch.setattr(TrainingBatches, "input_size", lambda self, epoch: (64, 64) if epoch == 0 else (128, 128))
