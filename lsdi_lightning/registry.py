@@ -75,14 +75,19 @@ def find(kind: str, name: str) -> Entry:
             f"There is no {kind} called '{name}'. {suggest(bare, {entry.name for entry in entries(kind)})}\n"
             + (f"'{name}' is a {others[0]}." if others else "A plugin's names need its package installed, or --plugin.")
         )
-    if len(found) > 1:
-        in_file = any(entry.package.endswith(".py") for entry in found)
-        remedy = "rename the class in the file. One whose name starts with _ is not registered" if in_file else ""
+    in_file = any(entry.package.endswith(".py") for entry in found)
+    # Once a plugin file is installed as a package, its runs' configs still name the file too.
+    if len(found) > 1 and not (in_file and len({_source_file(entry) for entry in found}) == 1):
+        remedy = "leave out --plugin, or rename the class in the file. One whose name starts with _ is not registered"
         raise LsdiError(
-            f"The {kind} name '{name}' is claimed by {' and '.join(entry.package for entry in found)}. "
-            f"Write {' or '.join(f'{entry.package}:{bare}' for entry in found)}, or {remedy or 'uninstall one'}."
+            f"The {kind} name '{name}' is claimed by {' and '.join(entry.package for entry in found)}. Write "
+            f"{' or '.join(f'{entry.package}:{bare}' for entry in found)}, or {remedy if in_file else 'uninstall one'}."
         )
     return found[0]
+
+
+def _source_file(entry: Entry) -> Path:
+    return Path(getattr(inspect.getmodule(entry.load()), "__file__", "")).resolve()
 
 
 def load_plugin(path: str | Path) -> list[Entry]:

@@ -53,7 +53,7 @@ def test_an_installed_block_is_listed_and_imported_only_when_named(install, caps
         "A gate.",
     )
     assert parts["ldconv"]["package"] == "lsdi-lightning"
-    assert [name for name, part in parts.items() if part["error"]] == []
+    assert [name for name, part in parts.items() if part["error"] or not part["summary"]] == []
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,17 @@ def test_of_two_packages_with_one_name_neither_wins(install, capsys):
         resolve("block", "gate", "slot")
     assert resolve("block", "two:gate", "slot")["kernel"] == 7
     assert [part["package"] for part in listed(capsys) if "claimed" in str(part["error"])] == ["one", "two"]
+
+
+def test_a_plugin_file_that_is_now_installed_is_no_rival_to_itself(install, tmp_path):
+    install("my-gate", "block", GATE)
+    registry.load_plugin(tmp_path / "my_gate.py")
+    assert registry.find("block", "block").package == "my-gate"
+    assert registry.find("block", "my_gate.py:block").package == "my_gate.py"
+    (tmp_path / "other.py").write_text(GATE)
+    registry.load_plugin(tmp_path / "other.py")
+    with pytest.raises(LsdiError, match=r"claimed by .*other\.py.*leave out --plugin"):
+        registry.find("block", "block")
 
 
 def test_a_checkpoint_still_opens_after_another_package_claims_its_blocks_name(install, tmp_path):

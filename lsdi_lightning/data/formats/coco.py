@@ -25,6 +25,8 @@ _PLACEHOLDERS = frozenset({"background", "_background_", "__background__"})
 
 
 class Coco:
+    """A JSON file for the whole set, or for each split."""
+
     def recognise(self, folder: Folder) -> str | None:
         return next(iter(_files(folder)), None)
 

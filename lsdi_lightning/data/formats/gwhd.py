@@ -25,6 +25,8 @@ _CLASS_COLUMNS = frozenset({"class", "classname", "label", "category", "category
 
 
 class Gwhd:
+    """The CSV tables of Global Wheat Head Detection."""
+
     def recognise(self, folder: Folder) -> str | None:
         return next(iter(_tables(folder)), None)
 

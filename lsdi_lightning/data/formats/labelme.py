@@ -19,6 +19,8 @@ from lsdi_lightning.data.formats.base import (
 
 
 class LabelMe:
+    """A JSON file of shapes for each image."""
+
     def recognise(self, folder: Folder) -> str | None:
         return first_that(lambda name: b'"shapes"' in folder.read_bytes(name), folder.annotations(".json"))
 

@@ -19,6 +19,8 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class Voc:
+    """An XML file for each image."""
+
     def recognise(self, folder: Folder) -> str | None:
         def is_voc(name: str) -> bool:
             return bool(folder.matcher.for_file(name)) or b"<annotation>" in folder.read_bytes(name)

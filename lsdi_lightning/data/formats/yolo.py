@@ -23,6 +23,8 @@ _FARTHEST = 2  # a fraction may stray past 1, but not this far
 
 
 class Yolo:
+    """A text file for each image."""
+
     def recognise(self, folder: Folder) -> str | None:
         def is_label(name: str) -> bool:
             first_line = folder.read_bytes(name)[:200].decode(errors="ignore").strip().replace("\0", "").splitlines()[0]
