@@ -3,6 +3,7 @@
 #
 #     NODES=2 NODE=0 FIRST_NODE=gpu01 examples/torchrun.sh --config neu --output /shared/runs/neu
 #
+# It starts one process for each GPU, or PER_NODE of them, which a node without GPUs needs.
 # If a node dies, the others exit with an error. Run the same commands again to go on.
 set -eu
 
