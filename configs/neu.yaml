@@ -5,9 +5,10 @@ data:
   classes: [crazing, inclusion, patches, pitted_surface, rolled-in_scale, scratches]
   image_size: 224
   batch_size: 16
+  augment: {mosaic: 0.5, mosaic_off_epochs: 10} # so a run of ten epochs has none
 model:
   backbone: {name: yolo11, downsample: {name: ldconv, taps: 9}, pool: amsppf, attention: dsam}
   neck: {name: pan, downsample: {name: ldconv, taps: 9}}
   box_loss: inner_ciou
 trainer:
-  max_epochs: 60
+  max_epochs: 50
