@@ -65,6 +65,11 @@ class EpochLine(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.started, self.first_epoch, self.earlier_scores = time.monotonic(), trainer.current_epoch, module.scores
+        self.done_before: float | None = None  # the share of the first epoch that a resumed run already had
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        if self.done_before is None:
+            self.done_before = batch_idx / trainer.num_training_batches
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         metrics, epoch = trainer.callback_metrics, trainer.current_epoch + 1
@@ -76,7 +81,9 @@ class EpochLine(Callback):
         epochs = math.ceil(Position.of(trainer).epochs)
         taken = time.monotonic() - self.started
         batches: Any = trainer.train_dataloader
-        left = taken * _work(batches, range(epoch, epochs)) / _work(batches, range(self.first_epoch, epoch))
+        begun = range(self.first_epoch, epoch)
+        done = _work(batches, begun) - (self.done_before or 0) * _work(batches, begun[:1])
+        left = taken * _work(batches, range(epoch, epochs)) / done
         if (size := batches.input_size(epoch - 1)) != module.card.image_size:
             figures += "  (trained at {}x{})".format(*size)  # the scores, which are at full size, lag until it grows
         times = f"[{tqdm.format_interval(taken)}, {tqdm.format_interval(left)} left]"

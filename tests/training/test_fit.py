@@ -1,12 +1,13 @@
 import re
 import shutil
+import signal
 from itertools import count
 from types import SimpleNamespace
 
 import lightning
 import pytest
 import torch
-from interruptions import assert_same_weights, logged
+from interruptions import At, assert_same_weights, logged
 from lightning.pytorch.callbacks import LambdaCallback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import TINY_MODEL, TINY_SIZE
@@ -93,6 +94,16 @@ def test_the_epoch_line_allows_for_inputs_that_grow(options, monkeypatch, caplog
     first, second = (line for line in caplog.messages if line.startswith("epoch"))
     # A quarter of the area costs 1/4 + 1/3, and all of it 1 + 1/3: 7 to 16.
     assert first.endswith("(trained at 64x64)  [01:10, 02:40 left]") and "trained at" not in second
+
+
+def test_the_time_left_counts_only_what_a_resumed_run_did_itself(options, tmp_path, monkeypatch, caplog):
+    with pytest.raises(SystemExit):
+        fit(callbacks=[At("on_train_batch_start", 2, signal.SIGTERM)], **options(tmp_path / "run"))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(step=10).__next__))
+    with caplog.at_level("INFO", "lsdi_lightning"):
+        fit(**options(tmp_path / "run"))
+    first = next(line for line in caplog.messages if line.startswith("epoch 1/3"))
+    assert first.endswith("[00:10, 00:40 left]")  # it did two batches, and eight are left
 
 
 def test_config_yaml_repeats_the_run_and_the_seed_changes_it(whole_run, tmp_path, monkeypatch):
