@@ -20,6 +20,7 @@ _NO_CLEAN_IMAGES = (
     "Give a folder of them with --data.clean, or ask for a recall instead."
 )
 _SLACK = 1e-9  # 0.07 * 100 is not 7
+_CERTAIN = 100.0  # above any other margin in log-odds: no threshold bars a score of 1, whatever its class
 
 
 class Choice(NamedTuple):
@@ -106,6 +107,7 @@ def _for_recall(target: float, curves: Sequence[ClassCurve], classes: Sequence[s
 def _for_false_alarms(target: float, matching: Matching, start: np.ndarray) -> Choice:
     """Move all thresholds together from `start`, by one step in log-odds, to the lowest that meet the target."""
     margins = _log_odds(matching.scores) - _log_odds(start)[matching.found.labels]
+    margins[matching.scores >= 1] = _CERTAIN
     strongest = np.full(matching.images, -np.inf)
     np.maximum.at(strongest, matching.found.images, margins)
     alarms = np.sort(strongest[matching.defect_free])[::-1]
@@ -130,6 +132,10 @@ def _for_false_alarms(target: float, matching: Matching, start: np.ndarray) -> C
     higher = margins[margins > barred]
     step = (barred + min(higher.min(initial=np.inf), barred + 2)) / 2
     thresholds = 1 / (1 + np.exp(-_log_odds(start) - step))
+    # Scores are compared in float32, where a threshold between two near ties can round onto the wrong side.
+    is_kept, labels, scores = margins > barred, matching.found.labels, matching.scores.astype(np.float32)
+    np.minimum.at(thresholds, labels[is_kept], scores[is_kept])
+    np.maximum.at(thresholds, labels[~is_kept], np.nextafter(scores[~is_kept], np.float32(1)))
     return Choice(thresholds.clip(min=SCORE_FLOOR).tolist(), unmet)
 
 

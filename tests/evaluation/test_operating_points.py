@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from evaluation.scenes import cell, random_images, scene
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from lsdi_lightning.checkpoint import read_checkpoint
@@ -104,6 +104,8 @@ def test_thresholds_are_never_chosen_on_the_test_split():
 
 @settings(max_examples=40)
 @given(seed=st.integers(0, 10_000), share=st.floats(0.01, 0.99), decimals=st.sampled_from([1, 6]))
+@example(seed=1277, share=0.125, decimals=1)  # defect-free images with a score of 1
+@example(seed=1409, share=0.3, decimals=1)  # two classes tie in log-odds, but for rounding
 def test_a_target_is_met_or_said_to_be_unmet(seed, share, decimals):
     scores = scene(random_images(seed, images=30, decimals=decimals, clean=0.4), "abc")
     assume(all(curve.hits.any() for curve in scores.curves))
