@@ -133,7 +133,7 @@ def _for_false_alarms(target: float, matching: Matching, start: np.ndarray) -> C
     step = (barred + min(higher.min(initial=np.inf), barred + 2)) / 2
     thresholds = 1 / (1 + np.exp(-_log_odds(start) - step))
     # Scores are compared in float32, where a threshold between two near ties can round onto the wrong side.
-    is_kept, labels, scores = margins > barred, matching.found.labels, matching.scores.astype(np.float32)
+    is_kept, labels, scores = margins > barred, matching.found.labels, matching.scores
     np.minimum.at(thresholds, labels[is_kept], scores[is_kept])
     np.maximum.at(thresholds, labels[~is_kept], np.nextafter(scores[~is_kept], np.float32(1)))
     return Choice(thresholds.clip(min=SCORE_FLOOR).tolist(), unmet)
